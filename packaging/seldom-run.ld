@@ -6,7 +6,7 @@
 SECTIONS {
     .text.seldom : {
         *(.text.*postgres* .text.*9canwarren5fleet* .text.*3cli5fleet* .text.*3cli6unpack* .text.*8minisign* .text.*6scrypt*)
-        *(.text.*7parquet* .text.*9canwarren5table* .text.*3cli6output* .text.*3cli11destination* .text.*3cli4scan* .text.*3cli8estimate*)
+        *(.text.*7parquet* .text.*9canwarren5table* .text.*3cli6output* .text.*3cli4scan* .text.*3cli8estimate*)
         *(.text.*13clap_complete* .text.*11clap_mangen* .text.*4roff* .text.*9rpassword*)
         *(.text.*5gimli* .text.*9addr2line* .text.*14rustc_demangle* .text.*11miniz_oxide* .text.*12backtrace_rs*)
         *(.text.*3log3mf4* .text.*3log3blf* .text.*3log3asc* .text.*3log3trc* .text.*7zlib_rs* .text.*6flate2*)

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use super::output::screen::printable;
 use super::run::SettingsFlags;
-use super::screen::printable;
 use crate::frame::j1939::ADDRESS_CLAIMED;
 use crate::signals::{Question, Request};
 use crate::{poll, source};

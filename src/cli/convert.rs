@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 use tracing::{info, warn};
 
-use super::destination::Destination;
 use super::log_input::LogFlags;
+use super::output::destination::Destination;
 use super::output::{CANNOT_WRITE, choose_format};
 use crate::source::log::{AscWriter, write_candump};
 

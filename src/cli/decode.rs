@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use tracing::{info, warn};
 
+use super::flags::signals::SignalFlags;
+use super::flags::time_range::parse_span;
 use super::log_input::LogFlags;
+use super::output::sample_writer::SampleWriter;
 use super::output::{CANNOT_WRITE, Format, OutputFlags};
-use super::sample_writer::SampleWriter;
-use super::signal_flags::SignalFlags;
-use super::time_range::parse_span;
 use crate::clock::Moment;
 use crate::config;
 use crate::limits::table::MIN_ROW_INTERVAL;

@@ -4,9 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use super::output::screen::Screen;
+use super::process::unix_signals::Signals;
 use super::run::ListenerFlags;
-use super::screen::Screen;
-use super::unix_signals::Signals;
 use crate::config::signals::Flags;
 use crate::config::{self, Config, Overrides, Protocol};
 use crate::gateway::{DemoCar, Gateway};

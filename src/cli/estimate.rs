@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 
+use super::flags::signals::{SignalFlags, log_warnings};
 use super::log_input::LogInput;
-use super::screen::printable;
-use super::signal_flags::{SignalFlags, log_warnings};
+use super::output::screen::printable;
 use crate::broker::{self, Broker, ConfiguredQueue};
 use crate::clock::{Boot, Moment, Timebase};
 use crate::config::{Overrides, Settings};

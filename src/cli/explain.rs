@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use console::style;
 
-use super::screen::printable;
+use super::output::screen::printable;
 use super::status::GatewayFlags;
 use crate::http::explain::{Cause, Explanation};
 

@@ -1,40 +1,36 @@
-//! The command line: one file a command.
+//! The command line. Each command has a file or a folder of its name.
 
 mod check;
-mod connection_flags;
 mod convert;
 mod decode;
 mod demo;
-mod destination;
 mod estimate;
 mod explain;
 mod fleet;
 mod hash_password;
-mod log_input;
-mod logging;
 mod manual;
-mod misplaced_url;
-mod output;
-mod part_file;
 mod run;
-mod sample_writer;
 mod scan;
-mod screen;
-mod signal_flags;
 mod simulate;
 mod status;
 mod sub;
-mod systemd;
-mod time_range;
 mod topics;
-mod unix_signals;
 mod unpack;
+
+// What the commands share.
+mod flags;
+mod log_input;
+mod output;
+mod process;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
+
+use self::flags::misplaced_url;
+use self::process::logging;
 
 /// Reads a vehicle's CAN bus, and publishes its values to stock AMQP and MQTT clients.
 #[derive(Parser)]

@@ -6,11 +6,11 @@ use std::pin::pin;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info, warn};
 
+use super::flags::signals::{SignalFlags, log_warnings};
+use super::flags::time_range::TimeRange;
 use super::log_input::LogInput;
-use super::signal_flags::{SignalFlags, log_warnings};
-use super::systemd;
-use super::time_range::TimeRange;
-use super::unix_signals::{Signal, Signals};
+use super::process::systemd;
+use super::process::unix_signals::{Signal, Signals};
 use crate::config::{self, Address, Overrides, Settings};
 use crate::gateway::{DemoCar, Gateway, Reloaded, Replay, ReplayBatch};
 use crate::source::Speed;

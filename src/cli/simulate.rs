@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         targets.push(Target { sender: Sender::open(interface)?, bus: bus.map(str::to_owned) });
     }
-    super::unix_signals::exit_on_stop()?;
+    super::process::unix_signals::exit_on_stop()?;
     let mut player = Player { targets, pacer: Pacer::new(args.speed), started: Instant::now(), frames_sent: 0 };
     match args.log.is_empty() {
         false => player.play_log(&args.log),

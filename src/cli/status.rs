@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::screen::printable;
+use super::output::screen::printable;
 use crate::broker::{DEFAULT_VHOST, QueueStatus};
 use crate::config::Address;
 use crate::http::client;

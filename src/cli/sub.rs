@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 
-use super::connection_flags::{ConnectionFlags, check_patterns};
-use super::screen::{Reading, Screen, printable};
+use super::flags::connection::{ConnectionFlags, check_patterns};
+use super::output::screen::{Reading, Screen, printable};
 use crate::capture;
 use crate::client::{self, Client, Delivery, Login, Subscription};
 use crate::limits::broker::HANDSHAKE_TIME;
@@ -49,7 +49,7 @@ pub struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
-    super::unix_signals::exit_on_stop()?;
+    super::process::unix_signals::exit_on_stop()?;
     args.thinning.validate().map_err(|cause| anyhow!(cause))?;
     ensure!(!args.watch || std::io::stdout().is_terminal(), "--watch needs a terminal");
     let mut endpoint = args.connection.endpoint(args.url, None)?;

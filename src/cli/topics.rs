@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 
 use serde::Serialize;
 
-use super::signal_flags::SignalFlags;
+use super::flags::signals::SignalFlags;
 use crate::dbc;
 use crate::signals::Topic;
 

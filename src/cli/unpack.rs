@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::connection_flags::{ConnectionFlags, check_patterns, reversible_template, unplaced};
+use super::flags::connection::{ConnectionFlags, check_patterns, reversible_template, unplaced};
+use super::flags::time_range::{Bound, TimeRange};
+use super::output::part_file::PartFile;
 use super::output::{CANNOT_WRITE, Format, OutputFlags};
-use super::part_file::PartFile;
-use super::time_range::{Bound, TimeRange};
-use super::unix_signals::{Signals, exit_on_stop};
+use super::process::unix_signals::{Signals, exit_on_stop};
 use crate::client::{Durable, Endpoint, Login, Subscription, TopicTemplate};
 use crate::codec::batch::Batch;
 use crate::config::{self, Source, postgres};

@@ -11,8 +11,8 @@ use tracing::{error, info, warn};
 
 use super::ordering::{Exit, OrderFlags, quoted};
 use crate::capture;
-use crate::cli::connection_flags::unplaced;
-use crate::cli::time_range::Bound;
+use crate::cli::flags::connection::unplaced;
+use crate::cli::flags::time_range::Bound;
 use crate::clock::Date;
 use crate::config::{self, Source};
 use crate::fleet::{CaptureFolder, Reply};

@@ -7,8 +7,8 @@ use anyhow::anyhow;
 use serde_json::Value;
 use tracing::info;
 
-use crate::cli::connection_flags::{ConnectionFlags, reversible_template};
-use crate::cli::screen::printable;
+use crate::cli::flags::connection::{ConnectionFlags, reversible_template};
+use crate::cli::output::screen::printable;
 use crate::cli::status::write_table;
 use crate::fleet::{self, PRESENCE_QUEUE, Vehicle};
 

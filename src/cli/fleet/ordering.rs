@@ -10,8 +10,8 @@ use minisign::{KeyAlgorithm, SecretKey, SecretKeyBox};
 use tracing::warn;
 
 use super::{silence, waiting};
-use crate::cli::connection_flags::{ConnectionFlags, reversible_template};
-use crate::cli::screen::printable;
+use crate::cli::flags::connection::{ConnectionFlags, reversible_template};
+use crate::cli::output::screen::printable;
 use crate::client::{Endpoint, TopicTemplate};
 use crate::clock::duration;
 use crate::config::read_at_most;

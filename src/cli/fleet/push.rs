@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::ordering::{Exit, OrderFlags, URL_VARIABLE, quoted};
-use crate::cli::connection_flags::unplaced;
+use crate::cli::flags::connection::unplaced;
 use crate::config::{self, Source, read_at_most};
 use crate::fleet::Reply;
 use crate::limits::remote::MAX_DBC_BYTES;

@@ -1,7 +1,7 @@
 //! Why a vehicle may not have answered, as far as its presence tells.
 
 use super::ordering::unix_time;
-use crate::cli::screen::printable;
+use crate::cli::output::screen::printable;
 use crate::client::{Endpoint, TopicTemplate};
 use crate::fleet::{self, Vehicle};
 use crate::topic;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use tracing::warn;
 
-use crate::cli::time_range::TimeRange;
+use crate::cli::flags::time_range::TimeRange;
 use crate::clock::DISORDER_US;
 use crate::recorder::{Chunk, Reading, Recording, Select, Stretch};
 use crate::source::log::{Buses, Entry, Flaw, Place, Reader};

@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use tempfile::TempPath;
 
-use super::output::{CANNOT_WRITE, Format};
+use super::{CANNOT_WRITE, Format};
 use crate::table::{self, Columns, LinesToTable};
 
 pub struct Destination {

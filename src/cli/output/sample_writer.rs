@@ -6,8 +6,8 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tracing::warn;
 
+use super::Format;
 use super::destination::Destination;
-use super::output::Format;
 use crate::clock::Date;
 use crate::message::line::write_line;
 use crate::message::{Event, Sample};

@@ -1,4 +1,9 @@
-//! The flags `--format` and `--output`.
+//! Where a command's output goes. This file has the flags `--format` and `--output`.
+
+pub mod destination;
+pub mod part_file;
+pub mod sample_writer;
+pub mod screen;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use clap::ValueEnum;
 
-use super::destination::Destination;
+use self::destination::Destination;
 use crate::table::{self, Columns, CsvTable, ParquetTable, Table};
 
 pub const CANNOT_WRITE: &str = "cannot write the output";

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use self::recorded::AnyReader;
 use self::span::Span;
-use super::time_range::TimeRange;
+use crate::cli::flags::time_range::TimeRange;
 use crate::gateway::ReplayBatch;
 use crate::limits::can::MAX_NAMED_BAD_LINES;
 use crate::recorder::Recording;

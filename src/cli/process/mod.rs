@@ -1,0 +1,5 @@
+//! What concerns the whole process, and so is left to the program and not done by the library.
+
+pub mod logging;
+pub mod systemd;
+pub mod unix_signals;
