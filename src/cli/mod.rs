@@ -68,6 +68,8 @@ pub fn main() -> ExitCode {
     let matches = misplaced_url::parse(Cli::command(), &Vec::from_iter(std::env::args_os()));
     let cli = matches.and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| error.exit());
     let _log_thread = if matches!(cli.command, Command::Run(_)) {
+        #[cfg(target_env = "gnu")]
+        process::allocator::limit_idle_memory();
         Some(logging::start_on_own_thread(cli.log_level))
     } else {
         logging::start(cli.log_level);

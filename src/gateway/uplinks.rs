@@ -1,7 +1,7 @@
 //! Starting, reloading and stopping the uplinks, each on a thread of its own.
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use tokio::sync::{Mutex, watch};
@@ -17,19 +17,14 @@ pub struct Uplinks {
     identities: Identities,
     executor: Arc<dyn Executor>,
     config_hash: String,
-    /// By storage name. An uplink holds the lock while it runs, so one that replaces it waits for its end.
+    /// By storage name. A thread holds the lock for its life, so one that replaces it waits for its end.
     usage: HashMap<String, Arc<Mutex<Usage>>>,
-    /// By storage name. A changed uplink starts again on its old thread. On a new one, glibc would give it another heap,
-    /// and the old heap would keep the memory that it had freed.
-    threads: HashMap<String, mpsc::Sender<Job>>,
 }
-
-type Job = Box<dyn FnOnce() + Send>;
 
 struct Running {
     settings: Arc<Settings>,
     routes: Routes,
-    /// Dropping this stops the uplink.
+    /// Dropping this stops the thread.
     config_hash: watch::Sender<String>,
 }
 
@@ -42,7 +37,6 @@ impl Uplinks {
             executor,
             config_hash: String::new(),
             usage: usage.collect(),
-            threads: HashMap::default(),
         }
     }
 
@@ -64,7 +58,6 @@ impl Uplinks {
             gone.routes.remove(&mut core.broker);
             core.health.uplinks.remove(&gone.settings.name);
         }
-        self.threads.retain(|name, _| wanted.iter().any(|uplink| uplink.storage_name == *name));
     }
 
     /// Starts those that are not running. Their queues must be there.
@@ -106,23 +99,13 @@ impl Uplinks {
         let usage = Arc::clone(self.usage.entry(settings.storage_name.clone()).or_default());
         let (config_hash, hashes) = watch::channel(self.config_hash.clone());
         let (own_settings, own_routes, executor) = (Arc::clone(settings), routes.clone(), Arc::clone(&self.executor));
-        let job = Box::new(move || {
+        std::thread::Builder::new().name("uplink".into()).spawn(move || {
             runtime.block_on(async {
                 uplink::drive(own_settings, remote, own_routes, executor, &mut *usage.lock().await, hashes).await
             });
             // A name may still be being looked up.
             runtime.shutdown_background();
-        });
-        let thread = self.threads.remove(&settings.storage_name).map_or_else(start_thread, Ok)?;
-        thread.send(job).map_err(|_| io::Error::other("its thread has ended"))?;
-        self.threads.insert(settings.storage_name.clone(), thread);
+        })?;
         Ok(Running { settings: Arc::clone(settings), routes, config_hash })
     }
-}
-
-/// The thread does its jobs in turn, and ends after the last once the sender is dropped.
-fn start_thread() -> io::Result<mpsc::Sender<Job>> {
-    let (sender, jobs) = mpsc::channel::<Job>();
-    std::thread::Builder::new().name("uplink".into()).spawn(move || jobs.into_iter().for_each(|job| job()))?;
-    Ok(sender)
 }
