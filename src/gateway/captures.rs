@@ -56,11 +56,7 @@ async fn serve_fetches(core: Handle) {
             wakeup.wait().await;
             continue;
         };
-        let recording = core.turn(|core| {
-            // The answer may promise frames that are still only in memory.
-            core.recorder.sync_now();
-            core.recorder.recording()
-        });
+        let recording = core.turn(|core| core.recorder.recording());
         let answer = look_for(&fetch, recording.clone()).await;
         let recording = recording.filter(|_| !fetch.is_size_only && matches!(answer, FetchAnswer::Found { .. }));
         if let Some(reply) = reply {
@@ -125,6 +121,8 @@ fn measure(recording: &Recording, fetch: &Fetch) -> io::Result<FetchAnswer> {
         }
     }
     if let Some((from_us, to_us)) = found {
+        // The answer promises these frames, and the newest may still be only in memory.
+        recording.sync();
         return Ok(FetchAnswer::Found { bytes, parts, from_us, to_us });
     }
     let Some((first_us, last_us)) = recording.spans().into_iter().reduce(join) else {

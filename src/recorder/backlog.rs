@@ -106,6 +106,10 @@ impl Backlog {
         &self.sealed
     }
 
+    pub fn holds(&self, batch: &Arc<Batch>) -> bool {
+        self.sealed.iter().any(|held| Arc::ptr_eq(held, batch))
+    }
+
     /// The oldest batches that can share a write: at least one, if there is any that is sealed.
     pub fn begin_write(&mut self, most_bytes: usize) -> Vec<Arc<Batch>> {
         let mut bytes = 0;

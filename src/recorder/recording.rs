@@ -141,6 +141,13 @@ impl Recording {
         Reading { files: Some((open_disk(), wanted)), unwritten, chunks, failure }
     }
 
+    /// Returns once all that can be read now is synced, or the disk has failed.
+    pub fn sync(&self) {
+        if let Origin::Writer(shared) = &self.origin {
+            shared.flush();
+        }
+    }
+
     /// The frames of a stretch as capture files of at most `part_bytes`, each of which carries `header_json`.
     pub fn export(&self, stretch: Stretch, header_json: &[u8], part_bytes: usize) -> Export {
         Export::new(self.read(stretch, Select::All), header_json, part_bytes)

@@ -104,6 +104,15 @@ impl Shared {
         }
     }
 
+    /// Has the backlog written now, and waits for that, unless the disk fails.
+    pub fn flush(self: &Arc<Shared>) {
+        let mut state = self.lock();
+        let Some(newest) = state.backlog.batches().back().cloned() else { return };
+        self.write_within(&mut state, Duration::ZERO);
+        drop(state);
+        drop(self.lock_when(|state| !state.backlog.holds(&newest) || state.failure.is_some()));
+    }
+
     /// The writer tries once more to write the backlog, and ends.
     pub fn begin_stop(&self) {
         let mut state = self.lock();
@@ -172,9 +181,8 @@ impl Shared {
             let mut state = self.lock();
             state.backlog.end_write(outcome.is_ok());
             (state.writing_since, state.given_up_bytes) = (None, ring.given_up_bytes);
-            if state.segments.replace(segments).is_none() {
-                self.changed.notify_all();
-            }
+            state.segments = Some(segments);
+            self.changed.notify_all();
             left = left.saturating_sub(batches.len().max(1));
             if left == 0 || outcome.is_err() || batches.is_empty() {
                 return outcome;

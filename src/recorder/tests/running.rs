@@ -77,6 +77,22 @@ fn a_reader_sees_each_frame_once_while_the_writer_moves_them() {
 }
 
 #[test]
+fn a_reader_can_wait_until_what_it_sees_is_on_disk() {
+    let (mut rig, mut sent) = (Rig::new(Some(MIB)), Vec::new());
+    let recording = rig.recorder.recording().unwrap();
+    for second in 0..20 {
+        sent.extend(frames_of(second, 10));
+        rig.turn(&frames_of(second, 10));
+        recording.sync();
+        assert!(read(&opened(&rig.disk), Stretch::ALL).0 == sent);
+    }
+    rig.disk.state().write_fault = Some((ErrorKind::ReadOnlyFilesystem, 256));
+    rig.turn(&frames_of(20, 10));
+    recording.sync();
+    assert!(rig.recorder.problem().is_some());
+}
+
+#[test]
 fn the_ring_in_memory_packs_what_has_gathered() {
     let (mut rig, sent) = (Rig::new(None), plain_frames(0..14_000));
     sent.chunks(64).for_each(|frames| _ = rig.turn(frames));
