@@ -239,11 +239,43 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// The end of a message about a pattern that matches none of these topics. It may be empty.
+pub fn hint<'a>(pattern: &str, topics: impl Iterator<Item = &'a str>) -> String {
+    let candidates = Vec::from_iter(topics.map(|topic| with_wildcards_of(pattern, topic)));
+    let nearest = nearest(pattern, candidates.iter().map(String::as_str));
+    nearest.map(|it| format!("; the nearest is {it}")).unwrap_or_default()
+}
+
+/// For the pattern `car.tire.*`, it turns `car.tyre.front_left` into `car.tyre.*`.
+fn with_wildcards_of(pattern: &str, topic: &str) -> String {
+    let (mut given, mut words) = (pattern.split('.').peekable(), Vec::new());
+    for word in topic.split('.') {
+        match (given.next(), given.peek()) {
+            (Some("#"), None) => {
+                words.push("#");
+                break;
+            }
+            (Some("*"), _) => words.push("*"),
+            _ => words.push(word),
+        }
+    }
+    words.join(".")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_hint_keeps_the_wildcards_that_were_typed() {
+        let hint = |pattern| hint(pattern, ["car.trip.page", "car.tyre.front_left"].into_iter());
+        assert_eq!(hint("car.tire.*"), "; the nearest is car.tyre.*");
+        assert_eq!(hint("cra.#"), "; the nearest is car.#");
+        assert_eq!(hint("#.fornt_left"), "; the nearest is car.tyre.front_left");
+        assert_eq!(hint("weather"), "");
+    }
 
     fn model(pattern: &[&str], topic: &[&str]) -> bool {
         match (pattern, topic) {

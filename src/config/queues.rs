@@ -122,7 +122,6 @@ pub fn no_match_warning(pattern: &str, catalogue: &Catalogue) -> Option<String> 
     if catalogue.topics().any(|known| patterns.matches(known.topic)) {
         return None;
     }
-    let hint = topic::nearest(pattern, catalogue.topics().map(|known| known.topic))
-        .map(|nearest| format!("; the nearest is {nearest}"));
-    Some(format!("no signal's topic matches {pattern:?}{}", hint.unwrap_or_default()))
+    let hint = topic::hint(pattern, catalogue.topics().map(|known| known.topic));
+    Some(format!("no signal's topic matches {pattern:?}{hint}"))
 }

@@ -28,10 +28,9 @@ pub fn patterns(config: &Config, given: &[Spanned<String>], catalogue: &Catalogu
             && !events().any(|event| overlap(pattern, event))
             && !signals().any(|topic| matcher.matches(topic))
         {
-            let hint = topic::nearest(pattern, events().chain(signals())).map(|it| format!("; the nearest is {it}"));
+            let hint = topic::hint(pattern, events().chain(signals()));
             let cause = format!(
-                "no signal's topic matches {pattern:?}, and no alert's{}. That is fine if a local program publishes on it",
-                hint.unwrap_or_default()
+                "no signal's topic matches {pattern:?}, and no alert's{hint}. That is fine if a local program publishes on it"
             );
             tracing::warn!("{}", config.source.error(given.span(), cause));
         }

@@ -44,6 +44,5 @@ pub fn about(
 
 /// The end of a sentence about a name that is none of these topics. It may be empty.
 pub fn hint<'a>(name: &str, topics: impl Iterator<Item = &'a str>) -> String {
-    let candidates = topics.filter(|topic| name.len() <= MAX_HINTED_BYTES && topic.len() <= 2 * name.len());
-    topic::nearest(name, candidates).map(|it| format!("; the nearest is {it}")).unwrap_or_default()
+    topic::hint(name, topics.filter(|topic| name.len().max(topic.len()) <= MAX_HINTED_BYTES))
 }
