@@ -17,8 +17,9 @@ use crate::signals::BusId;
 use crate::source::log::{Batch, Entry};
 use crate::source::{Pacer, Speed};
 
-/// A turn also ends once its frames have put this many samples into queues.
-const SAMPLES_PER_TURN: u64 = 16_384;
+/// A turn also ends once its frames have put this many samples into queues. With more, the replay runs ahead of
+/// hundreds of subscribers, whose queues then all grow in the same turn.
+const SAMPLES_PER_TURN: u64 = 2048;
 
 /// How often a replay that has ended looks whether it has been delivered.
 const DELIVERY_POLL: Duration = Duration::from_millis(20);
