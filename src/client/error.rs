@@ -71,16 +71,31 @@ impl From<io::Error> for Error {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         match error.kind() {
             BrokenPipe | ConnectionReset | UnexpectedEof => Error::HungUp,
+            // In TLS 1.3 a server judges the client's certificate only after the handshake.
+            _ if matches!(tls_cause(&error), Some(rustls::Error::AlertReceived(_))) => Error::Tls(error),
             _ => Error::Socket(error),
         }
     }
 }
 
+fn tls_cause(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
 fn tls_advice(error: &io::Error) -> &'static str {
+    use rustls::AlertDescription::{BadCertificate, CertificateRequired, UnknownCA};
+    match tls_cause(error) {
+        Some(rustls::Error::InvalidCertificate(fault)) => certificate_advice(fault),
+        Some(rustls::Error::InvalidMessage(_)) => "; the far end may not speak TLS, so check the URL's scheme and port",
+        Some(rustls::Error::AlertReceived(CertificateRequired | UnknownCA | BadCertificate)) => {
+            "; the far end wants a client certificate from an authority that it trusts"
+        }
+        _ => "",
+    }
+}
+
+fn certificate_advice(fault: &rustls::CertificateError) -> &'static str {
     use rustls::CertificateError::*;
-    let Some(rustls::Error::InvalidCertificate(fault)) = error.get_ref().and_then(|cause| cause.downcast_ref()) else {
-        return "";
-    };
     match fault {
         UnknownIssuer | BadSignature => "; give its authority as `ca`, or with --ca",
         NotValidForName | NotValidForNameContext { .. } => {

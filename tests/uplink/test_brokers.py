@@ -293,3 +293,15 @@ def test_a_server_certificate_that_cannot_be_accepted_gets_advice(
     }[fault]()
     place = cloud(**files).place.replace(LOOPBACK, "localhost" if fault == "another name" else LOOPBACK)
     vehicle(uplink_table(f"mqtts://{place}", ca=certificates / "ca.pem")).gateway.wait_for_log(advice)
+
+
+def test_a_plain_port_and_a_missing_client_certificate_get_advice(mosquitto, rabbitmq, vehicle, tls):
+    vehicle(uplink_table(rabbitmq.url(rabbitmq.port, secure=True), **tls)).gateway.wait_for_log("may not speak TLS")
+    vehicle(uplink_table(mosquitto.url(secure=True), ca=tls["ca"])).gateway.wait_for_log("wants a client certificate")
+
+
+def test_the_certificate_that_the_guide_makes_is_accepted(cloud, vehicle, tmp_path):
+    command = example("guides/security.md", "TLS", "sh").replace("van-17.local", "localhost")
+    subprocess.run(["sh", "-c", command], cwd=tmp_path, check=True, capture_output=True)
+    place = cloud(certificate=tmp_path / "van-17.pem", key=tmp_path / "van-17.key").place.replace(LOOPBACK, "localhost")
+    vehicle(uplink_table(f"mqtts://{place}", ca=tmp_path / "van-17.pem")).gateway.wait_for_log("connected to")
