@@ -1,4 +1,5 @@
-// Prints tyre pressures. In a console project: `dotnet add package RabbitMQ.Client`, then `dotnet run [URL]`.
+// Prints tyre pressures. Put it in place of a console project's Program.cs. Then run
+// `dotnet add package RabbitMQ.Client`, which must give version 7 or later, and `dotnet run [URL]`.
 using System.Text.Json.Nodes;
 using RabbitMQ.Client;
 using RabbitMQ.Client.Events;

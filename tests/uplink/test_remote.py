@@ -222,8 +222,6 @@ def test_a_fetch_outlasts_a_power_cut_after_its_answer(vehicle, manager, unlimit
     van = vehicle(uplink_table(unlimited.url(), topics=["alert.#"]), "[recorder]\n", manager.table(["capture.#"]))
     van.drive(600 * FRAMES_PER_S)
     van.park()
-    # Parking waits only for the journal, and a power cut may cost the recorder its last second.
-    van.restart()
     command = [manager.binary, "fleet", "fetch", unlimited.url(), "--vehicle", van.name, "--key", manager.key]
     command += ["--from", str(START_S), "--to", str(START_S + 600), "--output", "all.cwr", "--wait", "10s"]
     with subprocess.Popen(command, cwd=manager.folder, stderr=subprocess.PIPE, text=True) as fetch:
@@ -334,7 +332,7 @@ def test_rabbitmq_needs_the_permissions_that_the_guide_gives(rabbitmq, gateway, 
         pika.BlockingConnection(pika.URLParameters(url.format("depot-17"))).channel().basic_get("canwarren.remote.x")
 
 
-def test_mosquitto_needs_the_acl_that_the_guide_gives(vehicle, manager, certificates, tmp_path):
+def test_mosquitto_needs_the_acl_that_the_guide_gives(vehicle, unpack, manager, certificates, tmp_path):
     acl = tmp_path / "acl"
     acl.write_text("pattern write %u/#\n")
     broker = Mosquitto(tmp_path, certificates, config=f"acl_file {acl}").start().wait()
@@ -347,6 +345,9 @@ def test_mosquitto_needs_the_acl_that_the_guide_gives(vehicle, manager, certific
         acl.write_text(re.search(r"```text\n(pattern .*?)```", GUIDE, re.DOTALL)[1])
         broker.restart()
         van.restart()
+        fleet = unpack(broker, van, url=url.format("store"))
+        van.drive(10)
+        fleet.expect(van)
         manager.push(url.format("manager"), van.name, SEND_NOISE)
         assert problem_of(van) == ""
         assert van.name in manager.run("fleet", "list", url.format("manager")).stdout
