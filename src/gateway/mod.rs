@@ -158,3 +158,20 @@ impl Drop for Gateway {
         self.thread.take().map(JoinHandle::join);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_such_as_the_bus_runs_between_calls_from_other_threads() {
+        let gateway = Gateway::builder().start().unwrap();
+        let (remote, (from_call, mut first)) = (gateway.remote().clone(), mpsc::unbounded_channel());
+        let from_task = from_call.clone();
+        gateway.remote().cast(move |_| {
+            remote.cast(move |_| _ = from_call.send("the next call"));
+            tokio::task::spawn_local(async move { from_task.send("the task") });
+        });
+        assert_eq!(first.recv().await, Some("the task"));
+    }
+}

@@ -40,6 +40,10 @@ impl Handle {
         let serve = async move {
             while let Some(call) = incoming.recv().await {
                 serving.turn(call);
+                // Long work comes as many short calls, so that the bus can be read between them.
+                if !incoming.is_empty() {
+                    tokio::task::yield_now().await;
+                }
             }
         };
         (handle, serve)

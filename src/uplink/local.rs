@@ -27,6 +27,7 @@ use crate::order::{ANSWER_TOPIC, Answer};
 /// The most that one turn of the broker hands over or takes back, since the bus waits meanwhile.
 const TURN_ENTRIES: usize = 16_384;
 const TURN_BYTES: usize = 1 << 20;
+const TURN_ACKS: usize = 4096;
 
 /// An uplink has a connection for each queue, so that each has a window of its own.
 pub fn connect(broker: &mut Broker, waker: Waker) -> Result<Connection, Refusal> {
@@ -175,10 +176,10 @@ impl LocalBroker {
         let bulk: Vec<u64> = bulk.into_iter().flatten().collect();
         let singles: Vec<u64> = singles.into_iter().flatten().collect();
         let in_bulk = bulk
-            .chunks(TURN_ENTRIES)
+            .chunks(TURN_ACKS)
             .map(|part| part[part.len() - 1])
             .map(|last| -> Call { Box::new(move |broker| connection.acknowledge(broker, last, true)) });
-        let one_by_one = singles.chunks(TURN_ENTRIES / 4).map(<[u64]>::to_vec).map(|part| -> Call {
+        let one_by_one = singles.chunks(TURN_ACKS).map(<[u64]>::to_vec).map(|part| -> Call {
             Box::new(move |broker| part.into_iter().for_each(|tag| connection.acknowledge(broker, tag, false)))
         });
         in_bulk.chain(one_by_one).collect()
