@@ -17,7 +17,7 @@ pub struct Uplinks {
     identities: Identities,
     executor: Arc<dyn Executor>,
     config_hash: String,
-    /// By storage name. A thread holds the lock for its life, so one that replaces it waits for its end.
+    /// By storage name. An uplink holds the lock while it runs, so one that replaces it waits for its end.
     usage: HashMap<String, Arc<Mutex<Usage>>>,
 }
 

@@ -40,7 +40,7 @@ impl Handle {
         let serve = async move {
             while let Some(call) = incoming.recv().await {
                 serving.turn(call);
-                // Long work comes as many short calls, so that the bus can be read between them.
+                // Callers split long work into many calls. Without this pause they would all run before the bus is read.
                 if !incoming.is_empty() {
                     tokio::task::yield_now().await;
                 }

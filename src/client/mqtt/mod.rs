@@ -179,9 +179,10 @@ impl Mqtt {
 
     fn check_subscribed(&self, suback: &Packet) -> Result<(), Error> {
         let codes = packet::read_suback(Reader(&suback.fields), self.version)?;
-        let is_granted = codes.iter().all(|code| matches!(code, 1 | 2));
-        let refusal = || Error::Refused("no subscription at QoS 1 is granted; check the user's permissions".into());
-        is_granted.then_some(()).ok_or_else(refusal)
+        if !codes.iter().all(|code| matches!(code, 1 | 2)) {
+            return Err(Error::Refused("no subscription at QoS 1 is granted; check the user's permissions".into()));
+        }
+        Ok(())
     }
 
     fn next_packet(&mut self, input: &mut BytesMut) -> Result<Option<Packet>, Error> {
